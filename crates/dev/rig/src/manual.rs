@@ -31,9 +31,14 @@ fn script(commands: &str) -> String {
 }
 
 impl Job {
-    /// Runs a [block] of shell commands in the job's folder, and requires that each of them succeeds.
+    /// Runs a page's shell commands in the job's folder, and requires that each of them succeeds.
+    pub fn run_commands(&self, commands: &str) -> Result<Exit> {
+        self.run_script(&script(commands))?.success()
+    }
+
+    /// Runs the commands of a [block].
     pub fn follow(&self, page: &str, name: &str) -> Result<Exit> {
-        self.run_script(&script(block(page, name)?))?.success()
+        self.run_commands(block(page, name)?)
     }
 }
 

@@ -7,7 +7,7 @@ use std::process::Command;
 use anyhow::{Context, Result, ensure};
 use xshell::Cmd;
 
-use crate::{cargo, cmd, sh};
+use crate::{cargo, cmd, sh, source_files};
 
 /// The binary that `WEIRMARK_BINARY` names, or else a fresh build in the dev profile.
 pub fn weirmark() -> Result<PathBuf> {
@@ -75,10 +75,14 @@ pub fn google_python() -> Result<PathBuf> {
     python("google-python", &clients)
 }
 
-/// Compiles Java sources against the libraries that a Maven file names, and returns the classpath.
-pub fn java(pom: &Path, sources: &[PathBuf]) -> Result<String> {
-    let name = pom.with_file_name("").to_string_lossy().replace('/', "-");
-    let folder = folder(&format!("{name}java"))?;
+/// Compiles the Java sources in a project's folder and in the folder above it, against the libraries that
+/// its `pom.xml` names. Returns the classpath.
+pub fn java(project: &Path) -> Result<String> {
+    let pom = project.join("pom.xml");
+    let mut sources = source_files("crates/dev/peers/*.java")?;
+    sources.retain(|file| [Some(project), project.parent()].contains(&file.parent()));
+    let name = project.to_string_lossy().replace('/', "-");
+    let folder = folder(&format!("{name}-java"))?;
     let (listing, classes) = (folder.join("classpath.txt"), folder.join("classes"));
     let maven = cmd!("mvn --batch-mode --quiet --file {pom} -Dmdep.outputFile={listing}");
     // Maven prints its errors on stdout, which a caller may need for its own output.

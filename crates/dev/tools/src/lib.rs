@@ -10,7 +10,7 @@ pub mod spark_jar;
 pub mod wheel;
 
 use std::env;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
@@ -164,9 +164,4 @@ impl SourceCopy {
             .arg("--manifest-path")
             .arg(self.root.join("Cargo.toml"))
     }
-}
-
-/// The Java sources that lie directly in a folder.
-pub fn java_files(folder: impl AsRef<Path>) -> Result<Vec<PathBuf>> {
-    source_files(&format!(":(glob){}/*.java", folder.as_ref().display()))
 }

@@ -50,10 +50,7 @@ fn go() -> Result<()> {
 /// The compiler is the linter. The classes of the Spark source are compiled with the jar instead.
 fn java() -> Result<()> {
     for pom in source_files("*/pom.xml")? {
-        let folder = pom.parent().context("a pom.xml has a folder")?;
-        let mut sources = source_files("crates/dev/peers/*.java")?;
-        sources.retain(|file| [Some(folder), folder.parent()].contains(&file.parent()));
-        install::java(&pom, &sources)?;
+        install::java(pom.parent().context("a pom.xml has a folder")?)?;
     }
     Ok(())
 }

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf, absolute};
 
 use anyhow::Result;
 
-use crate::{cargo, cmd, install, java_files, sh};
+use crate::{cargo, cmd, install, sh, source_files};
 
 /// The newest release of Spark that the jar supports.
 pub const NEWEST: &str = "4.3.0";
@@ -40,7 +40,8 @@ impl Release {
 
     /// Compiles the Java files that lie directly in a folder, for Java 11.
     pub fn compile(&self, sources: &str, classes: &Path) -> Result<()> {
-        let (files, jars) = (java_files(sources)?, self.home.join("jars/*"));
+        let files = source_files(&format!(":(glob){sources}/*.java"))?;
+        let jars = self.home.join("jars/*");
         let javac = cmd!("javac --release=11 -proc:none -Werror -cp {jars} -d {classes}");
         // The lints that are turned off would complain about Spark's own jars.
         Ok(javac.arg("-Xlint:all,-path,-classfile").args(files).run()?)

@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use jiff::Timestamp;
 use weirmark_rig::{Process, start_bttest};
 use weirmark_tools::xshell::Cmd;
-use weirmark_tools::{cmd, install, java_files};
+use weirmark_tools::{cmd, install};
 
 use super::cases::{Case, Contender};
 use crate::workload::Service;
@@ -54,9 +54,7 @@ impl Java {
     pub(super) fn compile(cases: &[Case]) -> Result<Self> {
         let mut classpaths = BTreeMap::new();
         for project in BTreeSet::from_iter(cases.iter().filter_map(project)) {
-            let folder = Path::new(&project);
-            let sources = [java_files(folder)?, java_files(folder.with_file_name(""))?];
-            let classpath = install::java(&folder.join("pom.xml"), &sources.concat())?;
+            let classpath = install::java(Path::new(&project))?;
             classpaths.insert(project, classpath);
         }
         Ok(Self(classpaths))

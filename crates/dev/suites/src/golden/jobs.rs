@@ -3,6 +3,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::thread::sleep;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use weirmark_emulator::Message;
@@ -10,8 +11,8 @@ use weirmark_rig::golden::{self, BIGQUERY_TABLE, Ending, Gate, Golden, HERE, Sta
 use weirmark_rig::{Job, Process, SUBSCRIPTION, Service};
 use weirmark_tools::{cmd, sh};
 
-use super::engine::Engine;
-use super::scripts::PAUSE;
+/// Long enough for a commit that is in progress to finish.
+const PAUSE: Duration = Duration::from_secs(3);
 
 /// Where a golden job goes, if it belongs to this folder's release and is not there yet.
 pub(super) fn lacking(folder: &Path, name: &str) -> Option<PathBuf> {
@@ -53,6 +54,22 @@ fn settle(job: &Job) -> Result<Process> {
     Ok(run)
 }
 
+/// Lets the last record through, and leaves the job as if it had been killed right after committing it.
+fn fail_after_commit(job: &Job, run: Process, last_record: &Gate) -> Result<()> {
+    let checkpoint = if job.path("next").exists() {
+        "next"
+    } else {
+        "checkpoint"
+    };
+    let (commits, aside) = (job.path(checkpoint).join("commits"), job.path("commits"));
+    fs::rename(&commits, &aside)?;
+    fs::write(&commits, "")?;
+    last_record.get_or_init(|| ());
+    run.wait()?.refusal(1, &["commits"])?;
+    fs::remove_file(&commits)?;
+    Ok(fs::rename(aside, commits)?)
+}
+
 fn run(golden: &Golden, binary: &Path) -> Result<Job> {
     let (server, bigquery) = (golden.source.serve(Stage::First)?, Service::start()?);
     let mut job = golden.job(binary, &server)?;
@@ -74,7 +91,7 @@ fn run(golden: &Golden, binary: &Path) -> Result<Job> {
     let gate = Gate::default();
     let server = golden.source.serve(Stage::Second(gate.clone()))?;
     golden.advance(&mut job, &server);
-    Engine::Pipeline.fail(&job, settle(&job)?, || *gate.get_or_init(|| ()))?;
+    fail_after_commit(&job, settle(&job)?, &gate)?;
     if golden.ending == Ending::Skipped {
         fs::remove_dir_all(job.path("out/_weirmark/staged"))?;
         let batch = job.status()?["batch"].as_u64().context("no batch")?;

@@ -1,73 +1,42 @@
-//! The golden checkpoints of Spark queries with typed columns. Each ends in a batch that was read and
-//! not committed, whose rows only its spool still has.
+//! Runs a Spark query until it fails in the middle of a batch.
 
-use std::fs;
-use std::path::Path;
+use std::net::SocketAddr;
+use std::path::absolute;
 
-use anyhow::{Result, ensure};
-use weirmark_rig::golden::{COLUMNS, Gate, Source, Stage};
-use weirmark_rig::{Job, SUBSCRIPTION, TABLE};
-use weirmark_tools::{GOLDEN, cmd, install};
+use anyhow::Result;
+use weirmark_rig::{Job, Process};
+use weirmark_tools::install;
+use weirmark_tools::spark_jar::{self, NEWEST};
 
-use super::engine::Engine;
-use super::jobs;
+use crate::interop::Installation;
 
-pub(super) struct Query {
-    /// Its folder in the golden files.
-    pub(super) name: &'static str,
-    source: Source,
-    options: [(&'static str, &'static str); 2],
-    schema: &'static str,
-    /// The rows of the spool, and then the one that a later run gets from the service.
-    rows: [&'static str; 4],
-}
+pub(super) struct Spark(Installation);
 
-pub(super) const QUERIES: [Query; 2] = [
-    Query {
-        name: "2/rows-spark",
-        source: Source::Rows,
-        options: [("source", TABLE), ("layout", "rows")],
-        schema: COLUMNS,
-        rows: ["a", "b", "b", "c"],
-    },
-    Query {
-        name: "2/payloads-spark",
-        source: Source::Messages,
-        options: [("source", SUBSCRIPTION), ("payload", "json")],
-        schema: r#"[{"name": "n", "type": "STRING"}]"#,
-        rows: ["1", "2", "3", "4"],
-    },
-];
-
-impl Query {
-    /// Requires these rows, and fails the batch of the last.
-    fn run(&self, spark: &Engine, job: &mut Job, stage: Stage, rows: &[&str]) -> Result<()> {
-        let (server, schema) = (self.source.serve(stage)?, job.path("schema.json"));
-        fs::write(&schema, self.schema)?;
-        let schema = schema.to_string_lossy();
-        let options = [&self.options[..], &[("splits", "1"), ("schema", &schema)]].concat();
-        let found = spark.rows_until(server.address, &options, job, rows[rows.len() - 1])?;
-        ensure!(found == rows, "{}: Spark delivered {found:?}", self.name);
-        Ok(())
+impl Spark {
+    pub(super) fn install() -> Result<Self> {
+        let jar = install::folder("golden")?.join("weirmark-spark.jar");
+        spark_jar::build(true, &jar)?;
+        Installation::new(NEWEST, &jar, "").map(Self)
     }
 
-    pub(super) fn write(&self, spark: &Engine, target: &Path) -> Result<()> {
-        let mut job = Job::new(install::weirmark()?, "", "")?;
-        self.run(spark, &mut job, Stage::First, &self.rows[..3])?;
-        jobs::keep(&job, target)
-    }
-
-    pub(super) fn replay(&self, spark: &Engine) -> Result<()> {
-        let (mut job, name) = (Job::new(install::weirmark()?, "", "")?, self.name);
-        let folder = job.path("");
-        cmd!("cp -R {GOLDEN}/{name}/checkpoint {folder}").run()?;
-        self.run(
-            spark,
-            &mut job,
-            Stage::Second(Gate::new(().into())),
-            &self.rows,
-        )?;
-        println!("{name}: Spark delivered the golden checkpoint's last batch, and read on");
-        Ok(())
+    /// Runs a query until it fails at the row that is named `last`, and returns the rows that it printed.
+    pub(super) fn rows_until(
+        &self,
+        server: SocketAddr,
+        options: &[(&str, &str)],
+        job: &Job,
+        last: &str,
+    ) -> Result<Vec<String>> {
+        let mut command = self.0.submit("local[3]");
+        command
+            .arg(absolute("crates/dev/peers/spark/golden.py")?)
+            .arg(job.path("checkpoint"))
+            .args([last, &format!("emulatorHost={server}")])
+            .args(options.iter().map(|(key, value)| format!("{key}={value}")));
+        let mut run = Process::spawn(command)?;
+        run.until("Spark to start", |run| Ok(run.stdout().contains("started")))?;
+        let log = run.wait()?.success()?.stdout;
+        let rows = log.lines().filter_map(|line| line.strip_prefix("row "));
+        Ok(rows.map(str::to_owned).collect())
     }
 }

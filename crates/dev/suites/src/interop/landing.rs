@@ -97,13 +97,12 @@ fn manual(binary: &Path, python: &Path) -> Result<()> {
     let _emulator = sh().push_env("PUBSUB_EMULATOR_HOST", &steps.address);
     let start = block(&page, "sh: start")?;
     let run = &start[start.find("weirmark run").context("the page has no run")?..];
-    let again = format!("<!-- again -->\n```sh\n{run}```");
     let misfit = sample.replace("5.37", "5,37");
     cmd!("{clients} -c {PUBLISH} {misfit}").run()?;
-    steps.job.follow(&again, "again")?;
+    steps.job.run_commands(run)?;
     let mend = block(&reference, "mend")?;
     cmd!("{clients} -c {mend}").run()?;
-    steps.job.follow(&again, "again")?;
+    steps.job.run_commands(run)?;
     let query = "SELECT count(*), sum(total) FROM 'orders/date=*/*.parquet' WHERE id = 1";
     let rows = cmd!("{python} {peer} query {query}").read()?;
     ensure!(rows == "2 10.74", "after mending, the orders are {rows}");

@@ -1,9 +1,6 @@
 // The connector's hook for another address is private to its package.
 package org.apache.beam.sdk.io.gcp.bigtable;
 
-import com.google.api.gax.core.NoCredentialsProvider;
-import com.google.api.gax.grpc.InstantiatingGrpcChannelProvider;
-import com.google.api.gax.rpc.StubSettings;
 import com.google.cloud.bigtable.admin.v2.BigtableInstanceAdminSettings;
 import com.google.cloud.bigtable.admin.v2.BigtableTableAdminClient;
 import com.google.cloud.bigtable.admin.v2.BigtableTableAdminSettings;
@@ -12,7 +9,6 @@ import com.google.cloud.bigtable.data.v2.BigtableDataSettings;
 import com.google.cloud.bigtable.data.v2.models.ChangeStreamMutation;
 import com.google.cloud.bigtable.data.v2.models.Entry;
 import com.google.cloud.bigtable.data.v2.models.SetCell;
-import com.google.cloud.bigtable.data.v2.stub.metrics.NoopMetricsProvider;
 import com.google.protobuf.ByteString;
 import java.io.BufferedOutputStream;
 import java.io.IOException;
@@ -43,6 +39,7 @@ import org.joda.time.Duration;
 import org.joda.time.Instant;
 import weirmark.bench.Cluster;
 import weirmark.bench.JsonLine;
+import weirmark.oracles.Loopback;
 
 /**
  * Writes a table's changes into files of JSON lines, with Beam's connector and file writer on Flink.
@@ -179,34 +176,21 @@ public final class Job {
     }
   }
 
-  /** Plain text, no credentials, and no metrics sent anywhere. */
   private record Addresses(String source, String admin, String metadata)
       implements BigtableClientOverride, Serializable {
-    private static void point(StubSettings.Builder<?, ?> settings, String address) {
-      settings.setEndpoint(address);
-      settings.setCredentialsProvider(NoCredentialsProvider.create());
-      settings.setTransportChannelProvider(
-          InstantiatingGrpcChannelProvider.newBuilder()
-              .setEndpoint(address)
-              .setAttemptDirectPath(false)
-              .setChannelConfigurator(channel -> channel.usePlaintext())
-              .build());
-    }
-
     @Override
     public void updateInstanceAdminClientSettings(BigtableInstanceAdminSettings.Builder settings) {
-      point(settings.stubSettings(), admin);
+      Loopback.point(settings.stubSettings(), admin);
     }
 
     @Override
     public void updateTableAdminClientSettings(BigtableTableAdminSettings.Builder settings) {
-      point(settings.stubSettings(), metadata);
+      Loopback.point(settings.stubSettings(), metadata);
     }
 
     @Override
     public void updateDataClientSettings(BigtableDataSettings.Builder settings) {
-      point(settings.stubSettings(), METADATA_INSTANCE.equals(settings.getInstanceId()) ? metadata : source);
-      settings.setMetricsProvider(NoopMetricsProvider.INSTANCE).disableInternalMetrics();
+      Loopback.point(settings, METADATA_INSTANCE.equals(settings.getInstanceId()) ? metadata : source);
     }
   }
 }

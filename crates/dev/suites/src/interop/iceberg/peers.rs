@@ -10,7 +10,7 @@ use serde_json::Value;
 use tempfile::TempDir;
 use weirmark_rig::{PATIENCE, Process, free_ports};
 use weirmark_tools::spark_jar::OLDEST;
-use weirmark_tools::{cmd, install, java_files};
+use weirmark_tools::{cmd, install};
 
 use crate::interop::Installation;
 
@@ -35,8 +35,7 @@ pub(super) struct Catalog {
 
 impl Catalog {
     pub(super) fn start() -> Result<Self> {
-        let sources = Path::new(PEERS).join("rest");
-        let classpath = install::java(&sources.join("pom.xml"), &java_files(&sources)?)?;
+        let classpath = install::java(&Path::new(PEERS).join("rest"))?;
         let ([port], folder) = (free_ports()?, tempfile::tempdir()?);
         let mut java = Command::new("java");
         java.args([

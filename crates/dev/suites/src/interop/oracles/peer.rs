@@ -8,7 +8,7 @@ use std::process::Command;
 use anyhow::Result;
 use serde_json::Value;
 use weirmark_rig::json_lines;
-use weirmark_tools::{cargo, install, java_files};
+use weirmark_tools::{cargo, install};
 
 const PEERS: &str = "crates/dev/peers/oracles";
 
@@ -28,8 +28,7 @@ impl Peer {
 
     /// A class among the sources beside a `pom.xml`.
     pub(super) fn java(folder: &str, class: &str) -> Result<Self> {
-        let folder = Path::new(PEERS).join(folder);
-        let classpath = install::java(&folder.join("pom.xml"), &java_files(&folder)?)?;
+        let classpath = install::java(&Path::new(PEERS).join(folder))?;
         // With this file instead of DNS, no library can find a host of Google's.
         let hosts = install::folder("oracles")?.join("hosts");
         fs::write(&hosts, "127.0.0.1 localhost\n")?;

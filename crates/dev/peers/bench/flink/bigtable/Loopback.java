@@ -1,0 +1,1 @@
+../../../oracles/java-bigtable/Loopback.java
