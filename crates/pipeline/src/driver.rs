@@ -8,6 +8,7 @@ use weirmark_checkpoint::engines::pipeline::Recovered;
 use weirmark_core::{Error, ErrorKind, Reader, Result, Source};
 
 use crate::commit::Run;
+use crate::diagnosis::diagnose;
 use crate::epochs::Epochs;
 use crate::monitor::Monitor;
 use crate::settings::Settings;
@@ -30,7 +31,7 @@ impl<S: Source> Driver<'_, S> {
     pub(crate) async fn run(&self) -> Result<()> {
         match self.recover_and_read().await {
             Ok(()) => Ok(()),
-            Err(error) => Err(self.diagnose(error).await),
+            Err(error) => Err(diagnose(error, self.run.log.require_current(&self.run.id)).await),
         }
     }
 
@@ -139,20 +140,6 @@ impl<S: Source> Driver<'_, S> {
         };
         self.run.log.require_current(&self.run.id).await?;
         self.run.log.write_heartbeat(heartbeat).await
-    }
-
-    /// Replaces an error with its root cause, if that is a takeover or a missing checkpoint. A
-    /// newer run purges this run's files, so either cause can first appear as some other failure.
-    async fn diagnose(&self, error: Error) -> Error {
-        let current = self.run.log.require_current(&self.run.id);
-        match tokio::time::timeout(Duration::from_millis(500), current).await {
-            Ok(Err(cause))
-                if matches!(cause.kind(), ErrorKind::Superseded | ErrorKind::Damaged) =>
-            {
-                cause
-            }
-            _ => error,
-        }
     }
 }
 

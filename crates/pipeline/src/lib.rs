@@ -13,6 +13,7 @@
 //! ```
 
 mod commit;
+mod diagnosis;
 mod driver;
 mod dry_run;
 mod epochs;
