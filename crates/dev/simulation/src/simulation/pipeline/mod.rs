@@ -9,7 +9,7 @@ mod rejecting;
 mod run;
 mod sink;
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -301,25 +301,32 @@ impl<W: Events> Scenario<'_, W> {
             4
         };
         let root = checkpoint(self.fleet.generation());
-        let mut bounds = BTreeMap::from([
+        let bounds = [
             (format!("{root}/offsets"), 1),
             (format!("{root}/commits"), 1),
             (
                 format!("{root}/sources/0/marks"),
                 MOST_SPLITS as usize * epochs,
             ),
-        ]);
-        // A batch may stage one file for each dated folder.
-        let files_per_batch = checker.folders.len().max(1);
-        // Each checkpoint has a folder in these. An outdated run may write to it after the last purge.
-        for area in ["staged", "published", "pieces"].map(|area| format!("{sink}/_weirmark/{area}"))
-        {
-            let ids = within(&files, &area).filter_map(|(path, _)| Some(path.split_once('/')?.0));
-            bounds.extend(ids.map(|id| (format!("{area}/{id}"), MOST_RUNS * files_per_batch)));
-        }
+        ];
         for (folder, most) in bounds {
             let left: Vec<_> = within(&files, &folder).map(|(path, _)| path).collect();
             ensure!(left.len() <= most, "files pile up in {folder}: {left:?}");
+        }
+        // An outdated run may write a batch after the last purge. A batch can have any number of files,
+        // one for each dated folder and each roll size, so it is the batches that are counted.
+        for area in ["staged", "published", "pieces"] {
+            let area = format!("{sink}/_weirmark/{area}");
+            let mut batches = BTreeMap::<_, BTreeSet<_>>::new();
+            for (path, _) in within(&files, &area) {
+                let (checkpoint, name) = (path.split('/').next(), path.rsplit('/').next());
+                let batch = name.and_then(|name| name.split('-').next());
+                batches.entry(checkpoint).or_default().insert(batch);
+            }
+            ensure!(
+                batches.values().all(|left| left.len() <= MOST_RUNS),
+                "batches pile up in {area}: {batches:?}"
+            );
         }
         Ok(())
     }

@@ -238,17 +238,24 @@ impl<W: Written, D: Destination<W>> Scenario<'_, W, D> {
         }
     }
 
-    /// Two more runs, with nothing in their way, must carry on and leave the table tidy.
-    async fn finish(&mut self) -> Result<()> {
+    async fn kill_all(&mut self) -> Result<()> {
         (self.runs.iter()).for_each(|run| run.0.process.set(State::Dead));
         sleep(Duration::from_millis(1)).await;
-        self.reap().await?;
+        self.reap().await
+    }
+
+    /// Two more runs, with nothing in their way, must carry on and leave the table tidy.
+    async fn finish(&mut self) -> Result<()> {
+        self.kill_all().await?;
         self.faulty = false;
         self.workload.step()?;
         self.catch_up().await?;
         if self.is_stuck {
             return self.rows().map(drop);
         }
+        // If this run lived on, it could change the table after the last run's clean-up. The next
+        // clean-up would see to that, but may be minutes away.
+        self.kill_all().await?;
         let began = Instant::now();
         self.start(Some(Ending::RunFor(Duration::from_secs(10))))?;
         while !self.runs.is_empty() {
