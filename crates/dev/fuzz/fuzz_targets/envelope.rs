@@ -7,7 +7,14 @@ use weirmark_storage::envelope::{open, seal};
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     match open("splits", Bytes::copy_from_slice(input), "here") {
-        Ok(payload) => assert_eq!(seal("splits", &payload), input),
+        Ok(payload) => {
+            // A later release may add fields at the end of the header, and nothing else may differ.
+            let sealed = seal("splits", &payload);
+            let (header, body) = sealed.split_at(sealed.len() - payload.len() - 1);
+            let added = (input.strip_prefix(header)).and_then(|rest| rest.strip_suffix(body));
+            let added = added.expect("the same header and payload");
+            assert!(added.is_empty() || added.starts_with(b" ") && !added.contains(&b'\n'));
+        }
         Err(error) => assert_eq!(error.kind(), ErrorKind::Damaged),
     }
 
