@@ -38,10 +38,6 @@ impl Checker {
         self.latest.entry(sink).or_default()
     }
 
-    pub(super) fn has_output(&self) -> bool {
-        self.latest.values().any(|latest| !latest.is_empty())
-    }
-
     pub(super) fn check(&mut self, files: &Files, rows: &Rows) -> Result<()> {
         for commit in self.commits.take_new(files)? {
             self.is_scanned = rows.is_scanned(&commit.marks).context(commit.path)?;

@@ -86,8 +86,7 @@ impl Scenario<'_> {
             0 => run.process.set(State::Dead),
             1 => run.process.set(State::Frozen),
             2 => run.stop(),
-            // A run that makes the checkpoint takes the start of the change stream from its clock.
-            3 if lock(&self.watched).1.has_output() => run.process.jump_clock(),
+            3 => run.jump_clock(),
             4..6 if has_room => self.start()?,
             6 if has_room => {
                 lock(&self.watched).0.widen();

@@ -19,8 +19,6 @@ pub(super) const STRAY: &str = "stray";
 pub(super) struct Member {
     pub(super) run: Run,
     ending: Option<Ending>,
-    /// Whether an earlier run had published something when it started.
-    pub(super) found_output: bool,
     /// Which checkpoint it uses.
     generation: u32,
     /// Whether its checkpoint had claimed the sink when it started.
@@ -135,7 +133,6 @@ impl<'a> Fleet<'a> {
         self.runs.push(Member {
             run,
             ending,
-            found_output: !checker.stored_ids.is_empty(),
             generation,
             found_claim,
             misses_sink: folder != checker.sink.actual(),
@@ -167,6 +164,10 @@ impl<'a> Fleet<'a> {
                     // A run whose sink was moved, hidden or mistyped is right to refuse it, or to miss its batch.
                     ErrorKind::Mismatch if member.misses_sink => count("refusals of a sink", 1),
                     ErrorKind::BatchLost if member.misses_sink => count("batches not found", 1),
+                    // So is one whose sink moved during each of its two tests of create-if-absent.
+                    ErrorKind::InvalidInput
+                        if member.misses_sink && error.to_string().contains("create-if-absent") => {
+                    }
                     _ => bail!("{name} failed: {error}"),
                 },
             }

@@ -155,14 +155,12 @@ impl<W: Events> Scenario<'_, W> {
         // A hand-over would take the empty folder in the place of a hidden sink for a new sink.
         let hands_over = hands_over && !lock(&self.watched).1.sink.is_hidden;
         let is_plain = self.fleet.layout.is_plain();
-        let member = &mut self.fleet.runs[fastrand::usize(..runs)];
-        let run = &mut member.run;
+        let run = &mut self.fleet.runs[fastrand::usize(..runs)].run;
         match fastrand::u8(..12) {
             0 => run.process.set(State::Dead),
             1 => run.process.set(State::Frozen),
             2 => run.stop(),
-            // A run that makes the checkpoint would take the start time for the future, and say so.
-            3 if member.found_output => run.process.jump_clock(),
+            3 => run.jump_clock(),
             4..6 if has_room => self.start()?,
             turn @ 6..9 if has_room && hands_over && (turn == 6 || !is_plain) => {
                 if has_begun(self.world, self.fleet.generation()) {

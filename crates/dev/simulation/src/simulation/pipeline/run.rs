@@ -70,6 +70,7 @@ impl Launch<'_> {
         });
         Run {
             process: self.process,
+            found_checkpoint: has_begun(self.world, 0),
             stop: Some(stop),
             task,
         }
@@ -78,6 +79,8 @@ impl Launch<'_> {
 
 pub(crate) struct Run {
     pub(crate) process: Arc<Process>,
+    /// Whether the job had a checkpoint when this run started.
+    found_checkpoint: bool,
     stop: Option<oneshot::Sender<()>>,
     task: JoinHandle<Option<weirmark::Result<()>>>,
 }
@@ -87,6 +90,14 @@ impl Run {
     pub(crate) fn stop(&mut self) {
         note(format_args!("{} is asked to stop", self.process.name()));
         self.stop = None;
+    }
+
+    /// Spares a run that may yet make the job's first checkpoint, because that one checks the start time
+    /// against its clock.
+    pub(crate) fn jump_clock(&self) {
+        if self.found_checkpoint {
+            self.process.jump_clock();
+        }
     }
 
     pub(crate) fn was_stopped(&self) -> bool {

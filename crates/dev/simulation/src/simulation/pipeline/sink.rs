@@ -19,6 +19,8 @@ const ARCHIVE: &str = "archive";
 pub(super) struct SinkFolder {
     moves: u32,
     pub(super) is_hidden: bool,
+    /// Whether a receipt was written in the place of the unmounted folder, and is gone.
+    has_lost_receipt: bool,
 }
 
 impl SinkFolder {
@@ -79,6 +81,7 @@ impl SinkFolder {
         note(format_args!("the sink goes from {from} to {to}"));
         count(event, 1);
         for (name, _) in within(&files, &to) {
+            self.has_lost_receipt |= name.ends_with(".receipt");
             store.remove(&format!("{to}/{name}"));
         }
         for (name, _) in within(&files, &from) {
@@ -87,11 +90,12 @@ impl SinkFolder {
     }
 
     /// Takes the visible files away, as a consumer may. On a bucket, a file that is taken between
-    /// its copy and its receipt appears again, so this waits while any file is staged.
+    /// its copy and its receipt appears again, so this waits while any file is staged. A file whose
+    /// receipt was lost is the only evidence of its batch, and a run would rightly stop without it.
     pub(super) fn consume(&self, store: &MemoryStore) {
         let (files, sink) = (store.files(), self.actual());
         let holds_files = |area| within(&files, &format!("{sink}/_weirmark/{area}")).count() > 0;
-        if holds_files("staged") || holds_files("pieces") {
+        if self.has_lost_receipt || holds_files("staged") || holds_files("pieces") {
             return;
         }
         for (name, _) in within(&files, &sink).filter(|(name, _)| name.contains("part-")) {

@@ -150,14 +150,12 @@ impl<W: Written, D: Destination<W>> Scenario<'_, W, D> {
 
     fn disturb(&mut self, hands_over: bool) -> Result<()> {
         let (runs, has_room) = (self.runs.len(), self.runs.len() < MOST_RUNS);
-        let has_output = !self.rows()?.is_empty();
         let run = &mut self.runs[fastrand::usize(..runs)].0;
         match fastrand::u8(..10) {
             0 => run.process.set(State::Dead),
             1 => run.process.set(State::Frozen),
             2 => run.stop(),
-            // A run that makes the checkpoint takes the start of the change stream from its clock.
-            3 if has_output => run.process.jump_clock(),
+            3 => run.jump_clock(),
             4..6 if has_room => self.start(None)?,
             6 if has_room && hands_over && has_begun(self.world, self.generation) => {
                 self.generation += 1;
