@@ -124,9 +124,11 @@ fn a_terminal_shows_the_rate_the_lag_and_the_last_checkpoint() -> Result<()> {
             .iter()
             .all(|it| run.stdout().contains(it)))
     })?;
-    // A newer run ends it.
-    rows.finish(&job)?;
-    run.wait()?.refusal(3, &[]).map(drop)
+    // A newer run ends it, and so must not be stopped before it has taken over.
+    let newer = job.start()?;
+    run.wait()?.refusal(3, &[])?;
+    newer.stop()?;
+    rows.finish(&job)
 }
 
 #[test]
