@@ -19,7 +19,7 @@ const ENCODING_BYTES: usize = 256 << 10;
 /// Google advises requests of at least this size. Only a single row makes a much larger one.
 const REQUEST_BYTES: usize = 1 << 20;
 /// Another stream is opened when each has this much unconfirmed. With all of them open, writing waits.
-const STREAM_BYTES: usize = 4 << 20;
+const STREAM_BYTES: usize = 8 << 20;
 const MAX_STREAMS: usize = 8;
 
 /// The columns of some records, once the table has all of them.

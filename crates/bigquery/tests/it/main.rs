@@ -320,7 +320,8 @@ async fn writing_waits_while_bigquery_is_silent() -> Result<()> {
     {
         outcome?;
         written += 1;
-        assert!(written <= 48, "{written} MiB are held");
+        // Each of the 8 streams takes 8 MiB, and the request that crosses that limit.
+        assert!(written <= 80, "{written} MiB are held");
     }
     assert!(written > 0 && table.rows().is_empty());
     Ok(())
