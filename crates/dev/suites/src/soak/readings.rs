@@ -6,7 +6,7 @@ use std::path::Path;
 use anyhow::{Result, ensure};
 use weirmark_rig::{Job, Process};
 
-/// How far the peak of the last quarter may exceed that of the second. The first is the warm-up.
+/// How far the last quarter may exceed the second. The first is the warm-up.
 const MEMORY_GROWTH_MIB: f64 = 4.0;
 const DESCRIPTOR_GROWTH: f64 = 8.0;
 
@@ -30,13 +30,20 @@ impl Readings {
         Ok(())
     }
 
-    /// Requires that nothing keeps growing, and returns their peaks in each quarter of the time.
+    /// Requires that nothing keeps growing, and returns the figures of each quarter of the time.
     pub(super) fn judge(&self, spare_mib: f64, most_files: usize, starts: usize) -> Result<String> {
-        let [memory, descriptors, files] =
-            [&self.memory, &self.descriptors, &self.files].map(|it| peaks(it));
+        // On a busy machine, tokio starts up to 512 threads while a run reads a long checkpoint, and the
+        // allocator gives each a heap. How many there are, and how long the run lives to fill their heaps,
+        // is chance. So restarts are judged by the median. A leak within a run shows without restarts.
+        let (name, typical): (_, Statistic) = match starts {
+            1 => ("peak", peak),
+            _ => ("median", median),
+        };
+        let memory = by_quarter(&self.memory, typical);
+        let [descriptors, files] = [&self.descriptors, &self.files].map(|it| by_quarter(it, peak));
         let figures = format!(
-            "        peaks by quarter: {memory:.1?} MiB, {descriptors:.0?} descriptors, \
-             {files:.0?} files and folders, and {} in runs/",
+            "        by quarter: a {name} of {memory:.1?} MiB, at most {descriptors:.0?} descriptors \
+             and {files:.0?} files and folders, and {} in runs/",
             self.runs
         );
         ensure!(
@@ -55,14 +62,21 @@ impl Readings {
     }
 }
 
-fn peaks(readings: &[f64]) -> [f64; 4] {
+type Statistic = fn(&[f64]) -> f64;
+
+fn by_quarter(readings: &[f64], statistic: Statistic) -> [f64; 4] {
     let border = |quarter| readings.len() * quarter / 4;
-    [0, 1, 2, 3].map(|it| {
-        readings[border(it)..border(it + 1)]
-            .iter()
-            .copied()
-            .fold(0.0, f64::max)
-    })
+    [0, 1, 2, 3].map(|it| statistic(&readings[border(it)..border(it + 1)]))
+}
+
+fn peak(readings: &[f64]) -> f64 {
+    readings.iter().copied().fold(0.0, f64::max)
+}
+
+fn median(readings: &[f64]) -> f64 {
+    let mut sorted = readings.to_vec();
+    sorted.sort_by(f64::total_cmp);
+    sorted[sorted.len() / 2]
 }
 
 /// Counts everything under a folder. A run may add and delete files meanwhile.
