@@ -84,10 +84,10 @@ impl<'a> Outside<'a> {
     }
 
     pub(super) fn try_crates(&self) -> Result<()> {
-        let version = format!("weirmark@={}", self.packages.version);
+        let packaged = format!("--path={}", self.unpacked("weirmark").display());
         let from_git = vec!["weirmark".to_owned(), format!("--git={}", self.git_url())];
         for (name, source, patches) in [
-            ("program", vec![version], &self.patches()),
+            ("program", vec![packaged], &self.patches()),
             ("git-program", from_git, &Vec::new()),
         ] {
             self.run(name, cargo!("init --quiet --vcs=none --name=program"))?;
