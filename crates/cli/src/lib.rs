@@ -44,8 +44,9 @@ pub fn main(arguments: Vec<OsString>, host: &Host) -> u8 {
         .map_err(Into::into)
         .and_then(|runtime| {
             let outcome = runtime.block_on(dispatch(args.command, config, &console, host));
-            // A thread that is stuck on a blocked pipe or disk must not keep the process alive.
-            runtime.shutdown_background();
+            // The threads end with the process. Waiting for them would hang on a blocked pipe or disk, and
+            // `shutdown_background` detaches them as they exit, which can crash (glibc's bug 19951).
+            std::mem::forget(runtime);
             outcome
         });
     outcome.map_err(limits::explain).map_or_else(
