@@ -6,7 +6,6 @@ use std::os::unix::fs::symlink;
 use anyhow::{Context, Result, ensure};
 use weirmark_emulator::{Call, Cause, SubscriptionFault};
 use weirmark_rig::{Feed, Job, TABLE};
-use weirmark_tools::cmd;
 
 const HOUR: i64 = 3600;
 const YEAR: i64 = 366 * 24 * HOUR;
@@ -14,10 +13,7 @@ const YEAR: i64 = 366 * 24 * HOUR;
 const OFFSETS: [i64; 8] = [-HOUR, HOUR, -YEAR, 0, 2 * YEAR, -30, 30, 0];
 
 pub(super) fn jumps(mut feed: Feed, mut job: Job) -> Result<String> {
-    let library = job.path("clock.so");
-    let source = "crates/dev/suites/src/hostile/clock.c";
-    cmd!("cc -shared -fPIC -Wall -Wextra -Werror {source} -o {library}").run()?;
-    job.env("LD_PRELOAD", library.display());
+    super::preload(&mut job, "clock")?;
 
     // Each source keeps something that has a deadline: a merge that waits, or unconfirmed ids.
     let table = feed.service.table(TABLE).ok();

@@ -7,6 +7,7 @@ mod disk;
 mod network;
 mod proxy;
 mod size;
+mod threads;
 
 use std::path::Path;
 use std::thread;
@@ -38,7 +39,10 @@ const CHECKS: [&[(&str, Check)]; 5] = [
         ("blocked-stderr", blocked::stderr_too),
         ("largest-record", size::largest_record),
     ],
-    &[("jumping-clock", clock::jumps)],
+    &[
+        ("jumping-clock", clock::jumps),
+        ("exiting-threads", threads::exit),
+    ],
     &[("black-connection", network::black_hole)],
 ];
 
@@ -87,6 +91,15 @@ fn run_unshared(binary: &Path, only: &str) -> Result<()> {
         .arg(std::env::current_exe()?)
         .env("WEIRMARK_BINARY", binary);
     Ok(again.args(["hostile", "--unshared", only]).run()?)
+}
+
+/// Compiles the C file of this name, whose functions then replace the C library's in the job's runs.
+fn preload(job: &mut Job, name: &str) -> Result<()> {
+    let library = job.path(&format!("{name}.so"));
+    let source = format!("crates/dev/suites/src/hostile/{name}.c");
+    cmd!("cc -shared -fPIC -Wall -Wextra -Werror {source} -o {library}").run()?;
+    job.env("LD_PRELOAD", library.display());
+    Ok(())
 }
 
 /// Sends SIGTERM, and requires an end within the promised time.
