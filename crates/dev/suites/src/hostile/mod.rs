@@ -95,7 +95,7 @@ fn run_unshared(binary: &Path, only: &str) -> Result<()> {
 
 /// Compiles the C file of this name, whose functions then replace the C library's in the job's runs.
 fn preload(job: &mut Job, name: &str) -> Result<()> {
-    let library = job.path(&format!("{name}.so"));
+    let library = job.path(format!("{name}.so"));
     let source = format!("crates/dev/suites/src/hostile/{name}.c");
     cmd!("cc -shared -fPIC -Wall -Wextra -Werror {source} -o {library}").run()?;
     job.env("LD_PRELOAD", library.display());
