@@ -26,10 +26,13 @@ pub struct Rows {
 }
 
 impl Rows {
+    /// The row keys at which the table's partitions meet at first.
+    pub const BORDERS: [&str; 3] = ["row-25", "row-50", "row-75"];
+
     /// Creates the table.
     pub fn new(emulator: &Emulator, seed: u64) -> Result<Self> {
         let table = emulator.create_table(TABLE, ["cf"])?;
-        for border in ["row-25", "row-50", "row-75"] {
+        for border in Self::BORDERS {
             table.split(border);
         }
         let (address, rng) = (emulator.address().to_string(), Rng::with_seed(seed));

@@ -4,7 +4,8 @@ use std::path::Path;
 use std::thread::sleep;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
+use jiff::Timestamp;
 use serde_json::Value;
 use weirmark_emulator::Emulator;
 use weirmark_rig::{Job, Process, Rows, Service, iceberg, json_lines, seed};
@@ -214,30 +215,35 @@ impl<'a> Case<'a> {
         ))
     }
 
+    /// Requires that a file is uploaded as it is written, and never held in memory whole.
     fn large_file(&mut self) -> Result<String> {
-        self.rows.write_sized(LARGE_VALUES, LARGE_VALUE_BYTES)?;
+        // A batch is committed when a partition ends. With only one, all changes go into one file.
+        for border in Rows::BORDERS {
+            ensure!(self.rows.table.merge(border), "{border} is no border");
+        }
         self.job
+            .set("start-time", Timestamp::now())
             .set("checkpoint-interval", "1h")
             .set("end-time", "now");
-        let (mut run, mut peak) = (self.job.start()?, None);
+        self.rows.write_sized(LARGE_VALUES, LARGE_VALUE_BYTES)?;
+        let (mut run, mut heap_mib) = (self.job.start()?, None);
         // This wait has no timeout, because a debug build signs only a few megabytes a second.
         while run.is_running()? {
-            peak = peak.max(run.memory("VmHWM").ok());
+            // The program's code is left out, because that of a debug build takes over 50 MiB.
+            heap_mib = heap_mib.max(run.heap_mib().ok().map(|mib| mib as usize));
             sleep(Duration::from_millis(50));
         }
         run.wait()?.success()?;
-        let peak = peak.context("the peak of memory cannot be read; this check needs Linux")?;
-        let mut size = 0;
-        for name in self.files("out")? {
-            size = size.max(self.read(&format!("out/{name}"))?.len() as u64);
-        }
-        let report = format!(
-            "a file of {} MiB took {} MiB of memory",
-            size >> 20,
-            peak >> 20
-        );
-        ensure!(peak < size * 2 / 3, "{report}");
-        self.rows.audit(&self.records("out")?)?;
+        let heap_mib = heap_mib.context("the memory cannot be read; this check needs Linux")?;
+        let files = self.files("out")?;
+        let [file] = &files[..] else {
+            bail!("expected one file, but found {files:?}");
+        };
+        let text = self.read(&format!("out/{file}"))?;
+        let file_mib = text.len() >> 20;
+        let report = format!("a file of {file_mib} MiB took {heap_mib} MiB of heap");
+        ensure!(heap_mib < file_mib * 2 / 3, "{report}");
+        self.rows.audit(&json_lines(&text)?)?;
         Ok(report)
     }
 }
