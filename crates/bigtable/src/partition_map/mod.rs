@@ -41,7 +41,8 @@ pub(crate) enum State {
     /// The service closed the stream and named these successors. The next plan will act on them.
     Closed(Vec<Successor>),
     /// The range has its resume token for a successor, and waits for the tokens of the successor's
-    /// other parents. If they have not arrived by `until`, the range is reopened on its own.
+    /// other parents. If they have not arrived by `until`, the range is reopened on its own. It
+    /// is reopened earlier if the wait of a neighbour ends.
     Waiting {
         successor: KeyRange,
         until: Timestamp,

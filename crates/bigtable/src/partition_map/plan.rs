@@ -28,16 +28,9 @@ impl PartitionMap {
         let mut counts = PlanCounts::default();
         let just_closed = self.replace_closed(now, &mut counts)?;
         self.open_successors(&mut counts);
+        self.reopen_overdue(now, &mut counts);
         for part in &mut self.parts {
             match part.state {
-                // A deadline that is further ahead than the longest wait means that the clock was
-                // set back.
-                State::Waiting { until, .. }
-                    if until <= now || until.duration_since(now) > LONGEST_WAIT =>
-                {
-                    (part.state, part.reopened) = (State::Reading, part.reopened.saturating_add(1));
-                    counts.reconciled += 1;
-                }
                 State::Ended(at) if end.is_none_or(|end| end > at) => {
                     (part.state, part.reopened) = (State::Reading, 0)
                 }
@@ -137,6 +130,24 @@ impl PartitionMap {
             });
         }
         self.parts = parts;
+    }
+
+    /// Reopens each part that has waited too long for a merge, together with the waiting parts next
+    /// to it. If neighbours asked at different times while the table keeps changing, they could be
+    /// told of different successors for ever.
+    fn reopen_overdue(&mut self, now: Timestamp, counts: &mut PlanCounts) {
+        // A deadline that is further ahead than the longest wait means that the clock was set back.
+        let is_overdue = |part: &Part| {
+            matches!(part.state, State::Waiting { until, .. }
+                if until <= now || until.duration_since(now) > LONGEST_WAIT)
+        };
+        let runs = self
+            .parts
+            .chunk_by_mut(|a, b| successor_of(a).is_some() && successor_of(b).is_some());
+        for part in runs.filter(|run| run.iter().any(is_overdue)).flatten() {
+            (part.state, part.reopened) = (State::Reading, part.reopened.saturating_add(1));
+            counts.reconciled += 1;
+        }
     }
 
     /// If this range is still waiting for a merge, reopens the other parents that have reached the

@@ -140,6 +140,27 @@ fn the_wait_for_a_merge_that_never_completes_backs_off() {
 }
 
 #[test]
+fn neighbours_that_wait_for_different_merges_are_reopened_together() {
+    let ranges = [(0, 4), (4, 8), (8, 10), (10, 12), (12, 16)];
+    let parts = ranges.map(|(start, end)| Part::new(range(start, end), START));
+    let mut map = PartitionMap::new(parts.into(), 1).unwrap();
+    for (second, index, merged) in [
+        (0, 0, range(0, 8)),
+        (1, 1, range(4, 10)),
+        (1, 3, range(10, 16)),
+    ] {
+        let own = map.parts[index].range.clone();
+        map.parts[index].state = State::Closed(vec![successor(own, 1, merged)]);
+        map = plan(&map, None, at(second));
+    }
+    let open_at =
+        |second| Vec::from_iter(plan(&map, None, at(second)).parts.iter().map(Part::is_open));
+    assert_eq!(open_at(1), [false, false, true, false, true]);
+    // Only the first wait has ended. The fourth range is no neighbour, so it goes on waiting.
+    assert_eq!(open_at(2), [true, true, true, false, true]);
+}
+
+#[test]
 fn an_ended_range_reopens_for_a_waiting_neighbour_or_a_later_end() {
     let mut map = halves();
     map.parts
